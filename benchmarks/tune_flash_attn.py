@@ -27,7 +27,6 @@ OTHER_TILINGS = {
         Tiling(4, 2, 32, True, 3),
         Tiling(4, 1, 64, True, 3),
         Tiling(4, 1, 64, False, 4),
-        Tiling(4, 1, 128, True, 2),
         Tiling(8, 1, 64, False, 2),
         Tiling(8, 2, 64, True, 1),
         Tiling(2, 1, 64, True, 4),

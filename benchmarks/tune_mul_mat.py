@@ -23,20 +23,20 @@ from ggml_edu.ops.core.product_tiles import Tile
 HALF_RIVALS = (
     Tile(128, 256, 64, 64, 3),
     Tile(256, 128, 64, 64, 4),
-    Tile(128, 192, 64, 48, 4),
-    Tile(128, 128, 64, 64, 5),
+    Tile(256, 112, 32, 112, 4),
+    Tile(128, 128, 64, 64, 3, 2),
     Tile(128, 128, 64, 32, 5),
     Tile(128, 128, 64, 32, 3, 2),
     Tile(128, 64, 64, 32, 4, 2),
 )
 QUANTIZED_RIVALS = (*HALF_RIVALS, Tile(128, 256, 64, 64, 4), Tile(256, 128, 128, 32, 4), Tile(32, 32, 32, 16, 8, 2))
 FLOAT_RIVALS = (
-    Tile(128, 128, 32, 64, resident=2),
+    Tile(128, 128, 32, 64),
     Tile(128, 128, 64, 32),
     Tile(128, 128, 64, 64),
     Tile(128, 256, 64, 64),
     Tile(128, 128, 32, 32),
-    Tile(64, 128, 32, 64, resident=3),
+    Tile(64, 128, 32, 64),
     Tile(64, 128, 32, 32, resident=2),
 )
 
@@ -54,7 +54,7 @@ def candidates(device: Device, case: BenchmarkCase) -> list[Rung]:
     return [
         Rung(label(tile), "", functools.partial(mul_mat.plan_tiled, tile=tile))
         for tile in dict.fromkeys(tiles)
-        if tile.stages >= 2 and tile.columns <= 2 * dst.ne[1]
+        if tile.has_enough_stages and tile.columns <= 2 * dst.ne[1]
     ]
 
 

@@ -8,6 +8,7 @@ import functools
 import importlib.metadata
 import importlib.util
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -29,6 +30,7 @@ from ggml_edu.ops.core.op import RungLimit
 ONLY_RUNGS = {"awkward": ["ggml", "tuned"], "sweep": ["tuned"], "compute": ["ggml", "tuned"]}
 BASELINE_KINDS = ("standard", "awkward", *COMPUTE_KINDS)
 REFERENCE_BYTES = 6 * 10**9  # of host memory, for the largest case
+REST_SECONDS = 0.1  # Arithmetic lowers a GPU's clock for a while, which would slow whatever is timed next.
 
 Implementations = Callable[[Workload], Iterable[Implementation]]
 
@@ -125,6 +127,7 @@ def _measure_case(
         if not workload.is_right(implementation.finish(implementation.calls[0]())):
             omit(implementation.name, "outside the tolerance")
             return
+        time.sleep(REST_SECONDS if case.is_compute else 0)
         timing = time_calls(implementation.calls, device.stream, implementation.capture)
         best[implementation.name] = min(timing, best.get(implementation.name, timing))
 

@@ -58,17 +58,6 @@ extern "C" __global__ void add_id_float4(const char* src0, const char* src1, con
 }
 
 // Rung tuned: blocks take equal tiles, whatever the rows. A bias must wait for its id, so all other loads start first.
-// The two helpers can use streaming loads and stores, which leaves the caches to the ids and the biases.
-#ifndef STREAMING
-#define STREAMING 0
-#endif
-
-__device__ inline floats load_once(const floats* from) { return STREAMING ? __ldcs(from) : *from; }
-__device__ inline void store_once(floats* to, floats x) {
-    if (STREAMING) __stcs(to, x);
-    else *to = x;
-}
-
 extern "C" __global__ void add_id_tuned(Shape shape, View<floats> src0, View<floats> src1, View<int> ids,
                                         View<floats> dst, uint32_t n_expert) {
     Place place[ITEMS];
@@ -81,7 +70,7 @@ extern "C" __global__ void add_id_tuned(Shape shape, View<floats> src0, View<flo
     for (int k = 0; k < ITEMS; k++) {
         new_row[k] = k == 0 || place[k].i1 != place[0].i1 || place[k].i2 != place[0].i2;
         expert[k] = new_row[k] ? *ids.at(0, place[k].i1, place[k].i2) : 0;
-        x[k] = load_once(src0.at(place[k]));
+        x[k] = *src0.at(place[k]);
     }
     __threadfence_block();  // no load may move past this line; the compiler would delay loading x until the id came
 #pragma unroll
@@ -91,5 +80,5 @@ extern "C" __global__ void add_id_tuned(Shape shape, View<floats> src0, View<flo
         if (expert[k] < n_expert) bias[k] = *src1.at(place[k].i0, expert[k]);
     }
 #pragma unroll
-    for (int k = 0; k < ITEMS; k++) store_once(dst.at(place[k]), x[k] + bias[k]);
+    for (int k = 0; k < ITEMS; k++) *dst.at(place[k]) = x[k] + bias[k];
 }

@@ -10,8 +10,7 @@ from ggml_edu.ops.core.launch import FAST_MATH, GRID_Y_LIMIT, Argument, Device, 
 from ggml_edu.ops.core.op import F32, I32, SWEEP_FLOATS, Cases, Example, Ne, Op, Rung, contiguous, limit, require
 from ggml_edu.tensor import Tensor
 
-ITEMS, THREADS = {4: 2, 1: 4}, {4: 128, 1: 256}  # by width
-STREAMED_ROW = 256  # on an H100, streaming single floats gains 0.5% on rows of 2,881, ties on 129 and loses 3% on 7
+ITEMS = {4: 1, 1: 4}  # by width: on an H100, 16 bytes for each thread were the fastest
 
 
 def add_id(src0: Any, src1: Any, ids: Any, *, rung: str = "tuned", out: Any = None, stream: Any = None) -> Tensor:
@@ -83,8 +82,8 @@ def plan_float4(device: Device, dst: Tensor, *inputs: Tensor) -> list[Launch]:
 def plan_tuned(device: Device, dst: Tensor, src0: Tensor, src1: Tensor, ids: Tensor) -> list[Launch]:
     width = tiles.vector_width(src0, src1, dst)
     src0, ids, dst = tiles.merged(src0, tiles.rows_of_one(ids), dst, keep_rows=True)
-    launch = ("add_id", width, tiles.items_for(dst, ITEMS[width]), (src0, src1, ids, dst), expert_count(src1))
-    return [tiles.tiled(*launch, threads=THREADS[width], STREAMING=int(width == 1 and dst.ne[0] >= STREAMED_ROW))]
+    items = tiles.items_for(dst, ITEMS[width])
+    return [tiles.tiled("add_id", width, items, (src0, src1, ids, dst), expert_count(src1))]
 
 
 def example(ne: Ne) -> Example:

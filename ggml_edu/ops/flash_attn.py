@@ -29,7 +29,7 @@ MOST_PARTS = 64
 SCORES_LIMIT = 2**26  # of rung naive: 256 MiB, which stay allocated
 LONGEST_TILED_HEAD = 256  # on tensor cores, a warp holds the sums of 16 queries in its registers
 MANY_QUERIES = 16  # from here on, rung tuned uses tensor cores: they fill the rows of one fragment
-TILES_PER_PART = 16  # on tensor cores, the fewest tiles of keys that are worth a block of their own, and the merge
+KEYS_PER_PART = 1024  # on tensor cores, the fewest keys that are worth a block of their own, and the merge
 USUAL_TYPES = (F32, F16, F16, F16)  # of q, k, v and the mask in llama.cpp
 
 
@@ -251,10 +251,10 @@ class Tiling(NamedTuple):
         return F16.nbytes((k_and_v + (0 if self.q_in_registers else self.queries * dk),))
 
 
-# By the longest head: the tiling for a call that fills the GPU, and a smaller one. The first are close to those that
-# FlashAttention-2 chooses for an H100, and are not yet tuned on a GPU. A T4's 64 KB hold any of them.
+# By the longest head: the tiling for a call that fills the GPU, and a smaller one. They are close to
+# FlashAttention-2's, and benchmarks/tune_flash_attn.py times them beside others. A T4's 64 KB hold any of them.
 TILINGS = {
-    64: (Tiling(4, 2, 64, True, 2), Tiling(4, 1, 64, True, 2)),
+    64: (Tiling(4, 2, 64, True, 2), Tiling(4, 1, 128, True, 2)),
     128: (Tiling(4, 2, 64, False, 2), Tiling(4, 1, 64, True, 2)),
     LONGEST_TILED_HEAD: (Tiling(4, 1, 32, False, 2),) * 2,
 }
@@ -275,7 +275,7 @@ def plan_tensor_cores(device: Device, *tensors: Tensor, tiling: Tiling | None = 
     tiling, (dk, dv) = tiling or tiling_for(device, a), a.tiled_heads
     query_tiles, key_tiles = ceil_div(a.q.ne[1], tiling.queries), max(ceil_div(a.k.ne[1], tiling.keys), 1)
     blocks = query_tiles * math.prod(a.q.ne[2:])
-    parts = max(min(device.sm_count // blocks, key_tiles // TILES_PER_PART, MOST_PARTS), 1)
+    parts = max(min(device.sm_count // blocks, a.k.ne[1] // KEYS_PER_PART, MOST_PARTS), 1)
     counts = (key_tiles, query_tiles if a.mask else 1)
     n_summaries = math.prod((*counts, *a.mask_batch))
     memory = device.scratch("summaries", n_summaries * tiling.summary_bytes)

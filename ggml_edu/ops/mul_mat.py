@@ -247,9 +247,8 @@ def tile_by_tile(rung: str, side: int, block: Ne, dst: Tensor, src0: Tensor, src
     check_grid(grid)
     # Only aligned halves can be copied to the tensor cores as they are.
     unit = product_tiles.CHUNK if src0.type == F16 and product_tiles.copy_unit(src0) == product_tiles.CHUNK else 2
-    options = product_tiles.defines(
-        TYPE=src0.type, UNIT=unit, PAIRS=0 if src0.type == F32 else product_tiles.pairs(dst)
-    )
+    store_unit = F32.block_bytes if src0.type == F32 else product_tiles.alignment(dst)
+    options = product_tiles.defines(TYPE=src0.type, UNIT=unit, STORE_UNIT=store_unit)
     return Launch("mul_mat/tiles", f"mul_mat_{rung}", grid, block, (product(dst, src0, src1), *rest), options)
 
 

@@ -33,6 +33,7 @@ def pretend(monkeypatch):
         monkeypatch.setattr(module, "require_gpu", cuda.backend)
     monkeypatch.setattr(run, "time_calls", lambda *_: Timing(2.0, 0.0))
     monkeypatch.setattr(limits, "ceiling", lambda *_: Timing(1.0, 0.0))
+    monkeypatch.setattr(run, "REST_SECONDS", 0)
     monkeypatch.setattr(limits, "measure_limits", lambda device: {})
     monkeypatch.setattr(run, "has_torch", lambda: False)
     monkeypatch.setattr(implementations, "CUB_OPS", ())

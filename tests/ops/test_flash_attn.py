@@ -215,8 +215,8 @@ def test_the_path_of_a_t4(check, monkeypatch):
 
 
 def test_hidden_tiles_are_skipped():
-    q, k, v, mask = layer(64, 1, 1, 256, 256)
-    assert main_trace(q, k, v, mask).counters["mmas"] == main_trace(q, k, v).counters["mmas"] * 10 // 16
+    q, k, v, mask = layer(64, 1, 1, 256, 256)  # Of 4 x 2 tiles, two lie wholly above the diagonal.
+    assert main_trace(q, k, v, mask).counters["mmas"] == main_trace(q, k, v).counters["mmas"] * 6 // 8
 
 
 def test_a_mask_that_only_hides_is_read_once_for_all_heads():
@@ -296,16 +296,16 @@ def test_the_largest_score_may_keep_growing(check):
 
 
 def test_few_queries_split_many_keys_among_blocks(check, monkeypatch):
-    monkeypatch.setattr(flash_attn, "TILES_PER_PART", 2)
+    monkeypatch.setattr(flash_attn, "KEYS_PER_PART", 128)
     inputs = layer(64, 2, 1, 400, 20)
-    inputs[3][1] = inputs[3][:, 64:128] = inputs[3][:, 256:320] = -np.inf  # a query, and a part, that see nothing
+    inputs[3][1] = inputs[3][:, 128:256] = -np.inf  # a query, and a part, that see nothing
     check("flash_attn", inputs)
     _, main, merge = ops.trace_rung("flash_attn", TILED, *inputs)
     assert np.prod(main.grid) == 2 * 3 and merge.kernel == "flash_attn_merge"
 
 
 def test_the_search_for_the_next_tile_passes_more_than_a_warps_worth(check, one_sm):
-    inputs = layer(64, 1, 1, 64 * 40, 16)
+    inputs = layer(64, 1, 1, 128 * 36, 16)
     inputs[3][:, 10:-70] = -np.inf
     check("flash_attn", inputs)
 

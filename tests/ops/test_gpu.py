@@ -153,7 +153,8 @@ except RuntimeError as error:
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer_is_clean_on_every_rung(tool):
     script = Path(__file__).with_name("every_rung.py")
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", sys.executable, script]
+    options = ["--tool", tool, "--error-exitcode", "1", "--target-processes", "application-only"]  # and not nvcc
+    command = ["compute-sanitizer", *options, sys.executable, script]
     run = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"GGML_EDU_BACKEND": "gpu"})
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
     assert "every rung ran" in run.stdout and ("0 errors" in run.stdout)

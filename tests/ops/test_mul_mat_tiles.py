@@ -67,7 +67,7 @@ def each_tile():
 
 @pytest.mark.parametrize(("kind", "tile"), list(each_tile()))
 def test_each_tile_is_right_past_its_edges_and_has_no_bank_conflicts(check, only_tile, kind, tile):
-    if product_tiles.fitted(launch.Device(cuda.backend()), tile, kind).stages < 2:
+    if not product_tiles.fitted(launch.Device(cuda.backend()), tile, kind).has_enough_stages:
         pytest.skip("this GPU has too little shared memory for the tile")
     only_tile(tile)
     k = {F32: 52, F16: 64 * tile.stages + 8, Q8_0: 512}[kind]  # enough to use a stage again

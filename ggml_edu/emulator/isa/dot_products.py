@@ -3,7 +3,7 @@
 The products are exact. They and the accumulator are aligned to the largest exponent among them, cut to 25 bits after
 the point, and added at once. A float32 result is then rounded toward zero, and a float16 result to nearest. This model
 is from Khattak and Mikaitis, "Accurate Models of NVIDIA Tensor Cores" (arXiv 2512.07004). Infinities and NaN follow
-Microsoft's MMA-Sim.
+Microsoft's MMA-Sim. A result of zero is never negative, as a recording from an H100 shows.
 
 The arguments hold bits, and have the warps on their last axis: `a[k, m, warp]`, `b[k, n, warp]` and `c[m, n, warp]`.
 """
@@ -39,6 +39,7 @@ def of_floats(a: np.ndarray, b: np.ndarray, c: np.ndarray, types: list[str]) -> 
     bits = rounded.view(c.dtype)
     if sum_type == "f32":
         bits -= (np.abs(rounded) > np.abs(total)) & (np.abs(total) < 2.0**128)
+    bits[rounded == 0] = 0
     bits[np.isnan(total)] = np.iinfo(bits.dtype).max >> 1
     return bits
 

@@ -113,8 +113,9 @@ __device__ inline void multiply_float_tile(const Rows& weight_rows, const Rows& 
 #pragma unroll
     for (int c = 0; c < 4 * CS; c++) {
 #pragma unroll
-        for (int r = 0; r < 4 * RS; r += 2) {
-            store(first_row + r / 4 * 32 + r % 4, first_column + c / 4 * 16 + c % 4, sums[c][r], sums[c][r + 1]);
+        for (int r = 0; r < RS; r++) {
+            const float* four = sums[c] + 4 * r;
+            store(first_row + 32 * r, first_column + c / 4 * 16 + c % 4, make_float4(four[0], four[1], four[2], four[3]));
         }
     }
 }

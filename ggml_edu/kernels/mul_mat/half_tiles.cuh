@@ -127,7 +127,7 @@ struct QuantizedRows {
 };
 
 // Multiplies TILE_ROWS rows of weights by TILE_COLUMNS columns of halves, which are aligned to 16 bytes and padded with
-// zeros to whole chunks. It calls store(r, c, first, second) for rows r and r + 1 of each column c of the tile, inside the
+// zeros to whole chunks. It calls store(r, c, four) for rows r to r + 3 of each column c of the tile, inside the
 // matrix or not. The launch must give it STAGES * (Weights::BYTES + 128 * TILE_COLUMNS) bytes of shared memory.
 template <typename Weights, typename Store>
 __device__ inline void multiply_tile(const Weights& weights, const Rows& column_rows, const Store& store) {
@@ -176,9 +176,11 @@ __device__ inline void multiply_tile(const Weights& weights, const Rows& column_
             // After a slice's last step comes step 0 of the next slice.
             load(reading, start + (step + 1) / STEPS * DEPTH, (step + 1) % STEPS);
             if (step < PARTS) copy(writing, start + (STAGES - 1) * DEPTH, step);
+            // In this zigzag each mma shares a fragment with the one before. On an H100, it is 2 to 3% faster than a loop over r
+            // inside one over c.
 #pragma unroll
             for (int n = 0; n < AS * 2 * BS; n++) {
-                const int c = n / (2 * BS), r = n % (2 * BS);
+                const int r = n / AS, c = r % 2 ? AS - 1 - n % AS : n % AS;
                 const uint32_t* pair = b[step % 2][r / 2] + r % 2 * 2;
                 mma_m16n8k16(sums[c][r], a[step % 2][c], pair[0], pair[1]);
             }
@@ -186,13 +188,17 @@ __device__ inline void multiply_tile(const Weights& weights, const Rows& column_
     }
     cp_async_wait<0>();
 
-    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    // A lane has two rows of each fragment. Neighbours swap a pair, so that each has four rows of one, to store at once.
+    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, odd = t % 2;
 #pragma unroll
     for (int c = 0; c < 2 * AS; c++) {
 #pragma unroll
-        for (int r = 0; r < 2 * BS; r++) {
-            const float* pair = sums[c / 2][r] + c % 2 * 2;
-            store(warp_row() + 8 * r + 2 * t, warp_column() + 8 * c + g, pair[0], pair[1]);
+        for (int r = 0; r < BS; r++) {
+            const float *first = sums[c / 2][2 * r] + c % 2 * 2, *second = sums[c / 2][2 * r + 1] + c % 2 * 2;
+            const float x = __shfl_xor_sync(0xffffffff, odd ? first[0] : second[0], 1);
+            const float y = __shfl_xor_sync(0xffffffff, odd ? first[1] : second[1], 1);
+            const float4 four = odd ? make_float4(x, y, second[0], second[1]) : make_float4(first[0], first[1], x, y);
+            store(warp_row() + 16 * r + 8 * odd + t / 2 * 4, warp_column() + 8 * c + g, four);
         }
     }
 }

@@ -9,8 +9,8 @@
 #ifndef UNIT
 #define UNIT 16  // bytes in one access to the weights: the most that their alignment allows
 #endif
-#ifndef PAIRS
-#define PAIRS 1  // 1 if the rows of dst are made of aligned pairs of floats
+#ifndef STORE_UNIT
+#define STORE_UNIT 16  // the same for dst
 #endif
 
 // The rows of an input from the tile's first one on.
@@ -37,13 +37,24 @@ struct Results {
     const int64_t* offsets = nullptr;  // each column's distance from `data` in bytes, or null if they are nb1 apart
 
     __device__ float* column(int c) const { return (float*)(data + (offsets ? __ldg(offsets + c) : c * nb1)); }
+    __device__ float scale(int c) const { return scales ? __ldg(scales + min(c, columns - 1)) : 1; }
+    __device__ bool has(int r, int c) const { return r < rows && c < columns; }
 
     // Stores the results of rows r and r + 1 in column c, as far as they are inside the matrix. r is even.
     __device__ void operator()(int r, int c, float first, float second) const {
         float* to = column(min(c, columns - 1)) + r;
-        const float scale = scales ? __ldg(scales + min(c, columns - 1)) : 1;
-        if (PAIRS && c < columns && r < rows) *(float2*)to = make_float2(scale * first, scale * second);
-        if (!PAIRS && c < columns && r < rows) to[0] = scale * first;
-        if (!PAIRS && c < columns && r + 1 < rows) to[1] = scale * second;
+        const float s = scale(c);
+        first *= s, second *= s;
+        if (STORE_UNIT >= 8 && has(r, c)) *(float2*)to = make_float2(first, second);
+        if (STORE_UNIT < 8 && has(r, c)) to[0] = first;
+        if (STORE_UNIT < 8 && has(r + 1, c)) to[1] = second;
+    }
+
+    // The same for rows r to r + 3. r is a multiple of 4.
+    __device__ void operator()(int r, int c, float4 four) const {
+        if (STORE_UNIT < 16) (*this)(r, c, four.x, four.y), (*this)(r + 2, c, four.z, four.w);
+        float4* to = (float4*)(column(min(c, columns - 1)) + r);
+        const float s = scale(c);
+        if (STORE_UNIT == 16 && has(r, c)) *to = make_float4(s * four.x, s * four.y, s * four.z, s * four.w);
     }
 };

@@ -1,19 +1,18 @@
 // Rung tuned for many columns, of mul_mat and of mul_mat_id. The type of the weights chooses the tile's loop.
+#include "mul_mat/sizes.cuh"
 #include "mul_mat/work.cuh"
 
 #if FLOATS
 #include "mul_mat/float_tiles.cuh"
 __device__ inline void multiply(const Work& work) { multiply_float_tile(work.weights, work.columns, work.results); }
-#elif QUANTIZED
-#include "mul_mat/half_tiles.cuh"
-__device__ inline void multiply(const Work& work) {
-    multiply_tile(QuantizedRows<TYPE, TILE_ROWS, UNIT>{work.weights}, work.columns, work.results);
-}
 #else
 #include "mul_mat/half_tiles.cuh"
-__device__ inline void multiply(const Work& work) {
-    multiply_tile(HalfRows<TILE_ROWS, UNIT>{work.weights}, work.columns, work.results);
-}
+#if QUANTIZED
+typedef QuantizedRows<TYPE, TILE_ROWS, UNIT> Weights;
+#else
+typedef HalfRows<TILE_ROWS, UNIT> Weights;
+#endif
+__device__ inline void multiply(const Work& work) { multiply_tile(Weights{work.weights}, work.columns, work.results); }
 #endif
 
 #if !EXPERTS

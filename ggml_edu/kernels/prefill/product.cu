@@ -72,10 +72,11 @@ product(const Pair* matrix, const half* columns, const float* scales, float* dst
     if (scales) scales += token;
     dst += token * width;
 #if SWIGLU
-    multiply_tile(weights, tokens, [&](int r, int c, float gate, float up) {
-        const float scale = scales ? __ldg(scales + min(c, tokens.count - 1)) : 1;
-        const float hidden = __fdividef(scale * gate, 1.0f + __expf(-scale * gate)) * (scale * up);
-        if (c < tokens.count && r / 2 < weights.pairs.count) dst[c * width + pair + r / 2] = hidden;
+    multiply_tile(weights, tokens, [&](int r, int c, float4 four) {
+        const float s = scales ? __ldg(scales + min(c, tokens.count - 1)) : 1;
+        const auto swiglu = [s](float gate, float up) { return __fdividef(s * gate, 1.0f + __expf(-s * gate)) * (s * up); };
+        const float2 hidden = make_float2(swiglu(four.x, four.y), swiglu(four.z, four.w));
+        if (c < tokens.count && r / 2 < weights.pairs.count) *(float2*)(dst + c * width + pair + r / 2) = hidden;
     });
 #else
     const Results results{(char*)(dst + 2 * pair), 4 * width, 2 * weights.pairs.count, tokens.count, scales};

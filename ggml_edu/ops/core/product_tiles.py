@@ -41,13 +41,18 @@ class Tile:
         return self.columns * self.rows // self.threads
 
     @property
+    def has_enough_stages(self) -> bool:
+        """A large tile needs three. That also keeps it off a T4, whose copies take registers that it cannot spare."""
+        return self.stages >= (3 if self.sums > 64 else 2)
+
+    @property
     def options(self) -> tuple[str, ...]:
         sizes = {"TILE_COLUMNS": self.columns, "TILE_ROWS": self.rows}
         sizes |= {"WARP_COLUMNS": self.warp_columns, "WARP_ROWS": self.warp_rows}
         return defines(**sizes, STAGES=self.stages, RESIDENT=self.resident)
 
 
-# These follow what is known to work on such GPUs, and have not been timed: benchmarks/tune_mul_mat.py does that.
+# These were the fastest on an H100 in benchmarks/tune_mul_mat.py. The sizes in between let a grid fill its last wave.
 # A warp's 64 x 64 halves keep shared memory from being the limit. Quantized weights prefer warps with many columns,
 # since each unpacks its own rows. Small tiles have little work to hide a copy behind, so they get more stages.
 SMALL_TILES = (
@@ -56,9 +61,18 @@ SMALL_TILES = (
     Tile(16, 64, 16, 16, 8, 2),
     Tile(16, 32, 16, 16, 8, 2),
 )
-HALF_TILES = (Tile(128, 256, 64, 64, 4), Tile(128, 128, 64, 64, 3, 2), Tile(64, 128, 32, 64, 4, 2), *SMALL_TILES)
+HALF_TILES = (
+    Tile(128, 256, 64, 64, 4),
+    Tile(128, 224, 32, 112, 4),
+    Tile(128, 192, 64, 48, 4),
+    Tile(128, 160, 32, 80, 4),
+    Tile(128, 128, 64, 64, 4),
+    Tile(128, 96, 64, 48, 4),
+    Tile(64, 128, 32, 64, 4, 2),
+    *SMALL_TILES,
+)
 QUANTIZED_TILES = (Tile(128, 256, 128, 32, 4), Tile(128, 128, 128, 32, 4, 2), Tile(64, 128, 64, 32, 5, 2), *SMALL_TILES)
-FLOAT_TILES = (Tile(128, 128, 32, 64), Tile(64, 128, 32, 64), Tile(64, 64, 32, 32), Tile(32, 32, 16, 32))
+FLOAT_TILES = (Tile(128, 128, 32, 64, 2, 2), Tile(64, 128, 32, 64, 2, 3), Tile(64, 64, 32, 32), Tile(32, 32, 16, 32))
 
 
 def defines(**constants: object) -> tuple[str, ...]:
@@ -74,11 +88,6 @@ def alignment(tensor: Tensor) -> int:
 def copy_unit(*tensors: Tensor) -> int:
     """The widest of the kernels' copies that suits all these tensors' rows, in bytes."""
     return next(unit for unit in (CHUNK, 4, 2) if all(alignment(tensor) >= unit for tensor in tensors))
-
-
-def pairs(dst: Tensor) -> int:
-    """1 if two neighbouring results can be stored at once, else 0."""
-    return int(alignment(dst) >= 2 * F32.block_bytes)
 
 
 def are_worthwhile(device: Device, src0: Tensor, columns: int, results: int) -> bool:
@@ -110,7 +119,7 @@ def quickest(device: Device, tiles: Sequence[Tile], fetch_cost: int, rows: int, 
         each = tile.rows * tile.columns + fetch_cost * (tile.rows + tile.columns)
         return ceil_div(blocks, device.sm_count) * each
 
-    return min((tile for tile in tiles if tile.stages >= 2), key=cost)
+    return min((tile for tile in tiles if tile.has_enough_stages), key=cost)
 
 
 def half_tile(device: Device, weight_bytes: int, rows: int, columns: int) -> Tile:
@@ -133,7 +142,7 @@ def tile_for(device: Device, src0: Tensor, columns: int, matrices: int) -> Tile:
 def type_options(dst: Tensor, src0: Tensor, src1: Tensor) -> tuple[str, ...]:
     """What `kernels/mul_mat/tile.cuh` is told of the tensors. Only floats share their unit with the columns."""
     unit = copy_unit(src0, src1) if src0.type == F32 else copy_unit(src0)
-    return defines(TYPE=src0.type, UNIT=unit, PAIRS=pairs(dst))
+    return defines(TYPE=src0.type, UNIT=unit, STORE_UNIT=alignment(dst))
 
 
 def tiled_launch(

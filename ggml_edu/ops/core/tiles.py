@@ -13,6 +13,7 @@ NARROW_ELEMENTS = 2**30  # `divide` needs numbers below 2^31, and the last tiles
 NARROW_BYTES = 2**32
 FLOAT_SUM_TERMS = 128  # the most that a running sum in floats can take and be sure to stay within the tolerance
 SUM_LOADS = {4: 2, 1: 8}  # by width: the fewest loads that a thread should have in flight
+SUM_THREADS = {4: 64, 1: 128}  # small tiles, so that even one token's sums spread over many SMs
 SMALL_RESULT = 2**15  # elements; see `items_for`
 
 
@@ -120,5 +121,5 @@ def tiled_sum(op: str, width: int, views: Sequence[Tensor], *rest: Argument) -> 
     if sum_type(n_used) == "double":
         width = 1  # there is no arithmetic on vectors of doubles
     items = items_for(views[-1], ceil_div(SUM_LOADS[width], n_used))
-    threads = 256 // width  # small tiles, so that even one token's sums spread over many SMs
+    threads = SUM_THREADS[width]
     return tiled(op, width, items, views, *rest, threads=threads, N_USED=n_used, SUM=sum_type(n_used))

@@ -28,7 +28,8 @@ INTEGER_FORMS = [
     for clamp in ("", "satfinite.")
     for a, b in itertools.product(("s8", "u8"), repeat=2)
 ]
-FLOAT_DATA = ("ordinary", "spread", "cancelling", "sparse", "subnormal", "underflowing", "overflowing", "special")
+TINY_DATA = ("subnormal", "underflowing", "vanishing")
+FLOAT_DATA = ("ordinary", "spread", "cancelling", "sparse", *TINY_DATA, "overflowing", "special")
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ def _float_operands(rng, form, data):
         "cancelling": [(0, 4), (0, 4), (-14, 0)],
         "subnormal": [(-most - 8, 2 - most), (most - 12, most - 4), (-24, -4)],
         "underflowing": [(tiny - 6, tiny + 2), (tiny - 6, tiny + 2), (-most_of_sum - 16, 1 - most_of_sum)],
+        "vanishing": [(tiny - 11, tiny - 7), (tiny - 11, tiny - 7), (-most_of_sum - 24, -most_of_sum - 20)],
         "overflowing": [(huge - 2, huge), (huge - 2, huge), (most_of_sum - 2, most_of_sum)],
     }.get(data, [(-2, 1)] * 3)
     arrays = [
@@ -104,7 +106,7 @@ def _float_operands(rng, form, data):
     a, b, c = arrays
     if data == "cancelling":  # The two halves of a register have neighbouring values of k.
         a[:, 1::2], b[:, 1::2] = a[:, ::2] ^ 0x8000, b[:, ::2] ^ (rng.rand(*b[:, ::2].shape) < 0.1)
-    if data in ("cancelling", "underflowing"):
+    if data in ("cancelling", "underflowing", "vanishing"):
         c[::2] = 0
     for array, (ptx_type, _) in zip(arrays, operands, strict=True):
         sign = 1 << 8 * array.itemsize - 1
