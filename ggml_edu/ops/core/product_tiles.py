@@ -52,7 +52,7 @@ class Tile:
         return defines(**sizes, STAGES=self.stages, RESIDENT=self.resident)
 
 
-# These were the fastest on an H100 in benchmarks/tune_mul_mat.py. The sizes in between let a grid fill its last wave.
+# These come from timings on an H100, which benchmarks/tune_mul_mat.py repeats. Close sizes help to fill the last wave.
 # A warp's 64 x 64 halves keep shared memory from being the limit. Quantized weights prefer warps with many columns,
 # since each unpacks its own rows. Small tiles have little work to hide a copy behind, so they get more stages.
 SMALL_TILES = (
