@@ -1,45 +1,58 @@
 """Launches every kernel of every rung on awkward input, for compute-sanitizer to watch."""
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-import ggml_edu as ge
 from ggml_edu import cuda, ops
 from ggml_edu.ops import flash_attn, mul_mat, mul_mat_id
-from ggml_edu.ops.core import accuracy, examples
-from ggml_edu.ops.core.op import RungLimit
+from ggml_edu.ops.core import accuracy, examples, product_tiles
+from ggml_edu.ops.core.call import call
+from ggml_edu.ops.core.launch import Device
+from ggml_edu.ops.core.op import Rung, RungLimit
 
 SHAPES = [(1, 1, 1), (5, 130, 9), (260, 8, 3), (1031, 3, 2), (70_004, 1, 1)]
 VIEWS = ["contiguous", "padded", "reversed"]
+DEVICE = Device(cuda.backend())
+
+
+def with_plan(op, plan, **choice):
+    return dataclasses.replace(op, rungs=(Rung("tuned", "", functools.partial(plan, **choice)),))
 
 
 def jobs():
-    """Each job is an op, its example, a view and the rungs to run."""
-    for op, ne, view in itertools.product(ops.all_ops().values(), SHAPES, VIEWS):
-        yield op, ne, view, [rung.name for rung in op.rungs]
-    # The kernels for many columns, with each width of copy, and then the largest tiles.
-    tiled = ["shared", "registers", "tensor_cores", "pipelined", "tuned"]
+    """Each job is an op with the rungs to run, an example and a view."""
+    yield from itertools.product(ops.all_ops().values(), SHAPES, VIEWS)
+    # The kernels for many columns, with each width of copy.
+    tiled = dataclasses.replace(mul_mat.OP, rungs=mul_mat.OP.rungs[4:])
+    grouped = dataclasses.replace(mul_mat_id.OP, rungs=mul_mat_id.OP.rungs[-1:])
     for kind, k in zip(mul_mat.TYPES * 2, (96, 200, 256, 192, 97, 97, 96, 256), strict=True):
-        yield mul_mat.OP, mul_mat.linear(k, 515, 270, kind), "contiguous", tiled
-        yield mul_mat_id.OP, mul_mat_id.experts(k, 130, 1, 140, kind), "contiguous", ["tuned"]
+        yield tiled, mul_mat.linear(k, 67, 70, kind), "contiguous"
+        yield grouped, mul_mat_id.experts(k, 130 if kind == "f32" else 34, 1, 140, kind), "contiguous"
+    # Only large inputs choose the large tiles, and racecheck would take many minutes on those.
     for kind in mul_mat.TYPES:
-        yield mul_mat.OP, mul_mat.linear(256, 4092, 1021, kind), "contiguous", ["tuned"]
-    for d in (64, 128):
-        yield flash_attn.OP, flash_attn.layer(d, 264, 8, 150, 130), "contiguous", ["tuned"]
+        for tile in (product_tiles.fitted(DEVICE, each, kind) for each in product_tiles.menu(kind)):
+            if tile.has_enough_stages:
+                case = mul_mat.linear(64 if kind == "f32" else 512, tile.rows + 4, tile.columns - 3, kind)
+                yield with_plan(mul_mat.OP, mul_mat.plan_tiled, tile=tile), case, "contiguous"
+    for d, tilings in flash_attn.TILINGS.items():
+        for tiling in tilings:
+            op = with_plan(flash_attn.OP, flash_attn.plan_tensor_cores, tiling=tiling)
+            yield op, flash_attn.layer(d, 2, 1, 300, 130), "contiguous"
 
 
-def run(op, example, view, rungs):
+def run(op, example, view):
     inputs, params = examples.random_inputs(op, example, view)
     right = accuracy.expected(op, inputs, **params)
-    for rung in rungs:
+    for rung in op.rungs:
         with contextlib.suppress(RungLimit):
-            result = getattr(ge, op.name)(*inputs, **params, rung=rung)
-            assert right.worst_error(result) <= 1, (op.name, rung, example, view)
+            result = call(op, inputs, rung.name, None, None, **params)
+            assert right.worst_error(result) <= 1, (op.name, rung.name, example, view)
 
 
-cuda.backend()
 with ThreadPoolExecutor(os.cpu_count()) as pool:  # Most of the time goes into compiling.
     list(pool.map(lambda job: run(*job), jobs()))
 print("every rung ran")
