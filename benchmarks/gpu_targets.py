@@ -112,9 +112,11 @@ def targets(recording: Recording) -> Iterator[Target]:
         bare, slowest = recording.host_us["bare"], max(recording.host_us.values())
         found = f"at most {slowest / bare:.1f} × ({slowest:.1f} µs against {bare:.1f})"
         yield "host time of a warm call", "4 × a bare prepared call", found, slowest <= 4 * bare
-    if recording.extra_bytes:
-        most = max(recording.extra_bytes.values())
-        yield "device memory beyond inputs and output", "under 1 MB", f"at most {most:,} bytes", most < 10**6
+    for whose, first in (("first six ops", True), ("the model's ops", False)):
+        if extra := {op: nbytes for op, nbytes in recording.extra_bytes.items() if (op in FIRST_OPS) == first}:
+            op = max(extra, key=extra.__getitem__)
+            found = f"at most {extra[op]:,} bytes ({op})"
+            yield f"{whose}: device memory beyond inputs and output", "under 1 MB", found, extra[op] < 10**6
 
 
 def markdown(recording: Recording) -> str:

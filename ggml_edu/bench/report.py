@@ -72,8 +72,8 @@ def _sweep_table(recording: Recording) -> str:
 def markdown(recording: Recording) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in recording.versions.items())
     parts = [f"Measured on an {recording.device} on {recording.date} ({versions}). Times are µs per call."]
-    if recording.dates:
-        parts.append(f"Timed later: {', '.join(f'{group} on {date}' for group, date in recording.dates.items())}.")
+    for date in sorted(set(recording.dates.values())):
+        parts.append(f"Timed on {date}: {', '.join(group for group, on in recording.dates.items() if on == date)}.")
     groups = {result.group: (result.op, result.kind) for result in recording.results}
     if stale := [group for group, (op, kind) in groups.items() if recording.is_stale(op, kind)]:
         parts.append(f"**Stale:** the kernels or launch rules of {', '.join(stale)} have changed since.")

@@ -37,7 +37,8 @@ def throughput(recording: Recording, op_name: str) -> Picture:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda nbytes, _: words.size(nbytes)))
     axes.yaxis.set_major_formatter("{x:,.0f}")
     _label_ends(axes)
-    picture.paragraph(f"{_ceiling_note(op_name, cases)} ne runs from {_ne(cases[0])} to {_ne(cases[-1])}.")
+    sizes = _size_range(op_name, cases[0]["ceiling"].case, cases[-1]["ceiling"].case)
+    picture.paragraph(f"{_ceiling_note(op_name, cases)} {sizes}")
     return picture.finish()
 
 
@@ -171,9 +172,9 @@ def arithmetic(recording: Recording, op_name: str) -> Picture:
     axes.set_xticks(list(series.values()))
     axes.grid(axis="x")
     _label_ends(axes)
-    first, last = (_spaced(pick(series, key=series.__getitem__)) for pick in (min, max))
+    sizes = _size_range(op_name, *(pick(series, key=series.__getitem__) for pick in (min, max)))
     picture.paragraph(
-        f"The ticks are the cases, from {first} to {last}. The bounds are the intensity times a copy's measured "
+        f"The ticks are the cases. {sizes} The bounds are the intensity times a copy's measured "
         f"{words.rounded(bandwidth)} TB/s and, without tensor cores, the measured {words.rounded(peak)} TFLOP/s."
     )
     return picture.finish()
@@ -250,6 +251,14 @@ def _ne(case: Times) -> str:
     """The ne of src0, or the case's whole name if that gives the other inputs too."""
     name = case["ceiling"].case
     return _spaced(name) if "," in name else words.shape(case["ceiling"].ne)
+
+
+def _size_range(op_name: str, first: str, last: str) -> str:
+    """A sentence on a series, from the names of its ends. Of several inputs, it takes the first whose shape changes."""
+    starts, ends = ([_spaced(part.split()[0]) for part in name.split(", ")] for name in (first, last))
+    changing = next((index for index, (a, b) in enumerate(zip(starts, ends, strict=False)) if a != b), 0)
+    whose = f"The ne of {list(find(op_name).inputs)[changing]}" if len(starts) > 1 else "ne"
+    return f"{whose} runs from {starts[changing]} to {ends[changing]}."
 
 
 def _spaced(name: str) -> str:

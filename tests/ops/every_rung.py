@@ -19,20 +19,26 @@ VIEWS = ["contiguous", "padded", "reversed"]
 DEVICE = Device(cuda.backend())
 
 
+def with_rungs(op, *names):
+    return dataclasses.replace(op, rungs=tuple(map(op.rung, names)))
+
+
 def with_plan(op, plan, **choice):
     return dataclasses.replace(op, rungs=(Rung("tuned", "", functools.partial(plan, **choice)),))
 
 
 def jobs():
     """Each job is an op with the rungs to run, an example and a view."""
-    yield from itertools.product(ops.all_ops().values(), SHAPES, VIEWS)
+    # racecheck is slow on shared memory, so the tiled rungs of mul_mat get no long rows.
+    mat_vec = with_rungs(mul_mat.OP, "naive", "warp", "dp4a", "ggml", "tuned")
+    yield from itertools.product((ops.all_ops() | {"mul_mat": mat_vec}).values(), SHAPES, VIEWS)
     # The kernels for many columns, with each width of copy.
-    tiled = dataclasses.replace(mul_mat.OP, rungs=mul_mat.OP.rungs[4:])
-    grouped = dataclasses.replace(mul_mat_id.OP, rungs=mul_mat_id.OP.rungs[-1:])
+    tiled = with_rungs(mul_mat.OP, "shared", "registers", "tensor_cores", "pipelined", "tuned")
+    grouped = with_rungs(mul_mat_id.OP, "tuned")
     for kind, k in zip(mul_mat.TYPES * 2, (96, 200, 256, 192, 97, 97, 96, 256), strict=True):
         yield tiled, mul_mat.linear(k, 67, 70, kind), "contiguous"
         yield grouped, mul_mat_id.experts(k, 130 if kind == "f32" else 34, 1, 140, kind), "contiguous"
-    # Only large inputs choose the large tiles, and racecheck would take many minutes on those.
+    # Only large inputs choose the large tiles, so here each is given a small one.
     for kind in mul_mat.TYPES:
         for tile in (product_tiles.fitted(DEVICE, each, kind) for each in product_tiles.menu(kind)):
             if tile.has_enough_stages:

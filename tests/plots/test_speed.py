@@ -62,16 +62,18 @@ def test_the_ladder_finds_a_case_by_name_by_ne_or_by_your_answer(drawn, recordin
     assert "500 × 100: yours reaches 20% of the ceiling, 0.50× ggml's" in drawn(plots.ladder(recording, "mean")).title
 
 
-@pytest.mark.parametrize("name", ["get_rows", "flash_attn"])
-def test_cases_that_share_a_src0_are_told_apart(drawn, name):
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [("get_rows", "ids runs from 1 to"), ("flash_attn", "k runs from 128 × 64 × 8 to 128 × 16384 × 8.")],
+)
+def test_cases_that_share_a_src0_are_told_apart(drawn, name, sizes):
     results = [
         Result(name, (*each.ne, 1, 1, 1)[:4], each.name, each.kind, 10 ** (3 + number), who, by)
         for number, each in enumerate(cases_of(find(name), ["scaling"]))
         for who, by in SLOWDOWNS.items()
     ]
-    first, last = (result.case.replace("x", " × ") for result in (results[0], results[-1]))
     made_up = Recording("Toy card", results)
-    assert f"from {first} to {last}" in drawn(plots.throughput(made_up, name)).prose
+    assert f"The ne of {sizes}" in drawn(plots.throughput(made_up, name)).prose
     assert not drawn(plots.ladder(made_up, name, results[0].ne)).overflowing()
 
 

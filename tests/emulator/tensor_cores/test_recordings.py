@@ -12,11 +12,7 @@ HERE = Path(__file__).parent
 RECORDINGS = HERE.parents[1] / "data" / "corpus"
 
 
-def recording(name, command, corpus, *groups):
-    if not (RECORDINGS / name).exists():
-        pytest.skip(
-            f"{name} has not been recorded on an H100 yet: see `record.py {command}` in tests/data/corpus/README.md"
-        )
+def recording(name, corpus, *groups):
     recorded = json.loads((RECORDINGS / name).read_text(encoding="utf-8"))
     assert (recorded["version"], recorded["sources_sha256"]) == (corpus.FORMAT_VERSION, corpus.fingerprint(*groups))
     assert "H100" in recorded["card"] or "H200" in recorded["card"]  # They have the same chip.
@@ -25,7 +21,7 @@ def recording(name, command, corpus, *groups):
 
 def test_outputs_equal_the_h100s_bit_for_bit(corpus, launch):
     groups, wrong = corpus.groups().values(), []
-    outputs = recording("tensor_cores.json", "outputs", corpus, *groups)["outputs"]
+    outputs = recording("tensor_cores.json", corpus, *groups)["outputs"]
     for source, cases in groups:
         for case in cases:
             got, wanted = launch(source, case)[0].view(np.uint32), corpus.decode(outputs[case.label]).view(np.uint32)
@@ -37,7 +33,7 @@ def test_outputs_equal_the_h100s_bit_for_bit(corpus, launch):
 
 def test_ldmatrix_counts_as_in_nsight_compute(corpus, launch):
     cases, names = corpus.bank_cases(), ("shared_load_wavefronts", "bank_conflicts")
-    counts = recording("ldmatrix_banks.json", "banks", corpus, (corpus.PTX_SOURCE, cases))["counts"]
+    counts = recording("ldmatrix_banks.json", corpus, (corpus.PTX_SOURCE, cases))["counts"]
     counters = {case.label: launch(corpus.PTX_SOURCE, case)[1].counters for case in cases}
     got, wanted = ({label: [table[label][name] for name in names] for label in counts} for table in (counters, counts))
     assert got == wanted
