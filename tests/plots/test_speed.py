@@ -64,7 +64,7 @@ def test_the_ladder_finds_a_case_by_name_by_ne_or_by_your_answer(drawn, recordin
 
 @pytest.mark.parametrize(
     ("name", "sizes"),
-    [("get_rows", "ids runs from 1 to"), ("flash_attn", "k runs from 128 × 64 × 8 to 128 × 16384 × 8.")],
+    [("get_rows", "ids runs from 8 to 32768."), ("flash_attn", "k runs from 128 × 64 × 8 to 128 × 16384 × 8.")],
 )
 def test_cases_that_share_a_src0_are_told_apart(drawn, name, sizes):
     results = [
