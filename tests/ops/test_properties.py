@@ -34,12 +34,17 @@ def strided(draw, array):
 
 
 @pytest.mark.parametrize(("name", "rung"), RUNGS)
-@settings(max_examples=10)
-@given(ne=shapes, padding=st.sampled_from([0, 3, 4]), data=st.data())
-def test_any_shape_strides_and_offset(check, name, rung, ne, padding, data):
+def test_any_shape_strides_and_offset(check, name, rung):
+    """Nearly every example needs a compile of its own, so the lower rungs get fewer."""
     op = ops.find(name)
-    arrays, params = examples.random_arrays(op, ne[: op.dimensions])
-    check(name, [data.draw(strided(array)) for array in arrays], params, rung, padding)
+
+    @settings(max_examples=10 if rung == "tuned" else 5)
+    @given(ne=shapes, padding=st.sampled_from([0, 3, 4]), data=st.data())
+    def is_right(ne, padding, data):
+        arrays, params = examples.random_arrays(op, ne[: op.dimensions])
+        check(name, [data.draw(strided(array)) for array in arrays], params, rung, padding)
+
+    is_right()
 
 
 @pytest.mark.parametrize("name", OPS)
