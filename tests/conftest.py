@@ -3,8 +3,11 @@
 import contextlib
 import gc
 import json
+import os
 import shutil
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -31,6 +34,22 @@ def frozen_heap():
     """Compiled kernels stay cached, in millions of objects. Keep the collector from walking them again and again."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def sanitize():
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+
+    def sanitize(tool, *arguments):
+        """Run Python on the GPU under one of compute-sanitizer's tools, which must find nothing. Returns the output."""
+        options = ["--tool", tool, "--error-exitcode", "1", "--target-processes", "application-only"]  # and not nvcc
+        command = ["compute-sanitizer", *options, sys.executable, *arguments]
+        run = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"GGML_EDU_BACKEND": "gpu"})
+        assert run.returncode == 0 and "0 errors" in run.stdout, run.stdout[-3000:] + run.stderr[-3000:]
+        return run.stdout
+
+    return sanitize
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,7 @@
 """The fused engine against a forward pass in float64, on whichever back end this machine has."""
 
 import dataclasses
-import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -149,16 +147,11 @@ def test_overlapping_the_kernels_changes_no_bit(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
-def test_compute_sanitizer_is_clean(tool):
+def test_compute_sanitizer_is_clean(sanitize, tool):
     files = [__file__, __file__.replace("test_fused.py", "test_prefill.py")]
     chosen = "(qwen2 or q4_0 or small_splits or follow_each_other) and not (nvcc or tile or long_prompt)"
-    tests = [sys.executable, "-m", "pytest", *files, "-k", chosen]
-    options = ["--tool", tool, "--error-exitcode", "1", "--target-processes", "application-only"]  # and not nvcc
-    command = ["compute-sanitizer", *options, *tests]
-    run = subprocess.run(command, capture_output=True, text=True)
-    assert run.returncode == 0 and "0 errors" in run.stdout, run.stdout[-3000:] + run.stderr[-3000:]
+    sanitize(tool, "-m", "pytest", *files, "-k", chosen)
 
 
 @pytest.mark.nvcc

@@ -29,7 +29,7 @@ def with_plan(op, plan, **choice):
 
 def jobs():
     """Each job is an op with the rungs to run, an example and a view."""
-    # racecheck is slow on shared memory, so the tiled rungs of mul_mat get no long rows.
+    # racecheck is slow on shared memory, so the tiled rungs of mul_mat get only the small cases below.
     mat_vec = with_rungs(mul_mat.OP, "naive", "warp", "dp4a", "ggml", "tuned")
     yield from itertools.product((ops.all_ops() | {"mul_mat": mat_vec}).values(), SHAPES, VIEWS)
     # The kernels for many columns, with each width of copy.
@@ -53,8 +53,9 @@ def jobs():
 def run(op, example, view):
     inputs, params = examples.random_inputs(op, example, view)
     right = accuracy.expected(op, inputs, **params)
+    excused = [RungLimit] if example in SHAPES else []  # Every other case was chosen for its rungs.
     for rung in op.rungs:
-        with contextlib.suppress(RungLimit):
+        with contextlib.suppress(*excused):
             result = call(op, inputs, rung.name, None, None, **params)
             assert right.worst_error(result) <= 1, (op.name, rung.name, example, view)
 

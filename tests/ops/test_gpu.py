@@ -1,7 +1,5 @@
 """What only a real GPU can show."""
 
-import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -149,12 +147,6 @@ except RuntimeError as error:
     assert "Restart the Jupyter kernel" in run.stdout
 
 
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_compute_sanitizer_is_clean_on_every_rung(tool):
-    script = Path(__file__).with_name("every_rung.py")
-    options = ["--tool", tool, "--error-exitcode", "1", "--target-processes", "application-only"]  # and not nvcc
-    command = ["compute-sanitizer", *options, sys.executable, script]
-    run = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"GGML_EDU_BACKEND": "gpu"})
-    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
-    assert "every rung ran" in run.stdout and ("0 errors" in run.stdout)
+def test_compute_sanitizer_is_clean_on_every_rung(sanitize, tool):
+    assert "every rung ran" in sanitize(tool, Path(__file__).with_name("every_rung.py"))

@@ -10,6 +10,7 @@ import pytest
 import ggml_edu as ge
 from ggml_edu import cuda, ops
 from ggml_edu.bench.paper import NOWHERE, PaperDevice, paper_tensor
+from ggml_edu.emulator import compile_source
 from ggml_edu.ops import mul_mat, mul_mat_id
 from ggml_edu.ops.core import accuracy, call, examples, launch, product_tiles
 from ggml_edu.ops.core.op import Example, RungLimit
@@ -210,6 +211,12 @@ def test_a_few_tokens_are_not_sorted():
     tensors = [paper_tensor(F32, (512, 8, 8)), paper_tensor(F16, (1024, 512, 4)), paper_tensor(F32, (1024, 1, 8))]
     (planned,) = mul_mat_id.plan_tuned(PaperDevice(NOWHERE), *tensors, paper_tensor(I32, (8, 8)))
     assert planned.kernel == "mul_mat_id_tuned"
+
+
+@pytest.mark.parametrize("path", ["FLOATS", "QUANTIZED"])
+def test_pasting_keeps_the_headers_that_each_branch_needs(path):
+    options = ["-std=c++17", f"-D{path}=1", "-DTYPE=q8_0"]
+    assert "mul_mat_tiled" in compile_source(ops.kernel_source("mul_mat/tuned"), options=options).parameters
 
 
 @pytest.mark.nvcc

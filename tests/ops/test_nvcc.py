@@ -38,12 +38,6 @@ def test_the_kernels_for_many_columns_compile(name, flags, tmp_path):
     test_compiles(f"mul_mat/{name}", [*flags.split(), f"-I{KERNELS}"], tmp_path)
 
 
-@pytest.mark.parametrize("path", ["FLOATS", "QUANTIZED"])
-def test_pasting_keeps_the_headers_that_each_branch_needs(path):
-    options = ["-std=c++17", f"-D{path}=1", "-DTYPE=q8_0"]
-    assert "mul_mat_tiled" in compile_source(ops.kernel_source("mul_mat/tuned"), options=options).parameters
-
-
 @pytest.mark.skipif(cuda.backend().is_gpu, reason="a GPU runs nvcc's code in every test")
 @pytest.mark.parametrize(
     ("name", "example", "kernel"),
